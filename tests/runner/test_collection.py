@@ -1,5 +1,8 @@
 """No test of an ordinary tree is passed over, run twice, or taken to have passed."""
 
+import subprocess
+import sys
+
 import pytest
 
 from ebkiln.runner.tree import Tree
@@ -106,3 +109,49 @@ def test_the_files_that_pytest_or_unittest_would_find_are_suites(tmp_path):
         (bench.tree / name).symlink_to(target)
 
     assert Tree(bench.tree).test_modules() == ["install/unit/test_a", "linked/test_c", "testold"]
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("pytest.ini", "[pytest]\nnorecursedirs = data 'old ones' unit/d*"),
+        (".pytest.ini", "[pytest]\r\ntestpaths =\r\n  unit/data\r\n  test_top.py\r\nnorecursedirs = data deep\r\n"),
+        ("tox.ini", "[pytest]\ntestpaths = missing\npython_files = check_*.py"),
+        ("setup.cfg", "[tool:pytest]\ntestpaths = u*/"),
+        ("pyproject.toml", "[tool.pytest.ini_options]\ntestpaths = ['**/deep', 'old ones']"),
+        ("../pytest.ini", "[pytest]\ntestpaths = tree/unit\nnorecursedirs = deep tree"),
+    ],
+)
+def test_the_trees_settings_choose_the_files_that_pytest_chooses(tmp_path, file, settings):
+    bench = Bench(tmp_path)
+    for name in ("test_top", "check_a", "old ones/test_b", "unit/test_c", "unit/data/test_d", "unit/data/deep/test_e"):
+        bench.write(f"{name}.py", PASSES)
+    (bench.tree / file).write_bytes(settings.encode())
+    command = [sys.executable, "-m", "pytest", "--collect-only", "-q"]
+    listing = subprocess.check_output(command, cwd=bench.tree, env=bench.env, text=True).splitlines()
+
+    tree = Tree(bench.tree)
+    ours = {f"{name}.py::test_it" for name in tree.test_modules() if tree.settings.reach(f"{name}.py")}
+
+    assert ours == {line.removeprefix("tree/") for line in listing if "::" in line}
+
+
+def test_a_file_that_the_settings_leave_out_is_run_only_if_asked_for(tmp_path):
+    bench = Bench(tmp_path).plant(**{"test_a": PASSES, "data/test_b": PASSES})
+    bench.write("pytest.ini", "[pytest]\nnorecursedirs = data")
+    assert list(bench.run("--exclude", "data/*").suites) == ["test_a"]
+    bench.out = tmp_path / "unasked"
+    assert list(bench.run().suites) == ["test_a"]
+    bench.out = tmp_path / "asked"
+    assert list(bench.run("data/*").suites) == ["data/test_b"]
+
+
+def test_a_folder_that_cannot_be_listed_is_named(tmp_path):
+    bench = Bench(tmp_path).plant(**{"test_a": PASSES, "private/test_b": PASSES})
+    (bench.tree / "private").chmod(0)
+
+    ran = bench.run(wrap=lambda argv: ["setpriv", "--bounding-set=-dac_override,-dac_read_search", *argv])
+
+    assert ran.outcomes == {"test_it": "passed"}
+    warning = f"{bench.tree}/private are left out, since it cannot be listed (Permission denied)"
+    assert warning in ran.err and "cannot be listed" in (ran.folder / "report.md").read_text()

@@ -53,7 +53,9 @@ class Profile:
         return {}
 
     async def catalogue(self, launcher: Launcher) -> Catalogue:
-        return Catalogue(self.tree.test_modules(), (), self.tree.modules)
+        reached = {name: self.tree.settings.reach(f"{name}.py") for name in self.tree.test_modules()}
+        default, others = ([name for name in reached if reached[name] is wanted] for wanted in (True, False))
+        return Catalogue(default, others, self.tree.modules)
 
     def passing_files(self) -> Sequence[str]:
         """Source files that come and go as the tests run."""

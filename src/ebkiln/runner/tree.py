@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import configparser
 import os
 import re
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-import tomli
-
 from ebkiln.errors import InputError
+from ebkiln.runner.pytest_settings import PytestSettings
 
 _SOURCE_SUFFIXES = (".py", ".pyi", ".ini", ".toml", ".cfg", ".c", ".cpp", ".cu", ".h", ".expect")
 # What tools and the tests themselves leave in a tree is no part of it.
@@ -28,13 +25,14 @@ class Tree:
         if not root.is_dir():
             raise InputError(f"There is no folder {root}; give a folder of test files.")
         self.root = root.resolve()
+        self.unreadable: dict[str, str] = {}  # the folders that `sources` could not list, each with why
 
     @cached_property
     def sources(self) -> list[str]:
         """The source files, relative to the root."""
         found = []
         walked = [self.root]
-        for folder, below, files in os.walk(self.root, followlinks=True):
+        for folder, below, files in os.walk(self.root, onerror=self._note_unreadable, followlinks=True):
             paths = (Path(folder, name) for name in sorted(below))
             below[:] = [path.name for path in paths if not _is_leftover(path) and _leads_somewhere_new(path, walked)]
             relative = Path(folder).relative_to(self.root)
@@ -47,7 +45,7 @@ class Tree:
         return [file[:-3] for file in self.sources if file.endswith(".py")]
 
     def test_modules(self) -> list[str]:
-        configured = [pattern.rpartition("/")[2] for pattern in self._configured_patterns()]
+        configured = [pattern.rpartition("/")[2] for pattern in self.settings.python_files]
 
         def holds_tests(file: str) -> bool:
             name = Path(file).name
@@ -69,24 +67,17 @@ class Tree:
         """The top-level names that the tree's files import."""
         return {name.decode() for module in self.modules for name in _IMPORT.findall(b"\n" + self.read(f"{module}.py"))}
 
-    def _configured_patterns(self) -> list[str]:
-        """pytest's `python_files`, from the nearest file that sets it."""
-        for folder in (self.root, *self.root.parents):
-            for name, section in (("pytest.ini", "pytest"), ("tox.ini", "pytest"), ("setup.cfg", "tool:pytest")):
-                with suppress(OSError, ValueError, KeyError, configparser.Error):
-                    parser = configparser.ConfigParser(interpolation=None)
-                    parser.read_string((folder / name).read_text(encoding="utf-8-sig"))
-                    return parser[section].get("python_files", "").split()
-            with suppress(OSError, ValueError, KeyError):
-                settings = tomli.loads((folder / "pyproject.toml").read_text(encoding="utf-8-sig"))["tool"]["pytest"]
-                patterns = settings.get("ini_options", settings).get("python_files", [])
-                return patterns.split() if isinstance(patterns, str) else list(patterns)
-        return []
+    @cached_property
+    def settings(self) -> PytestSettings:
+        return PytestSettings.of(self.root)
+
+    def _note_unreadable(self, error: OSError) -> None:
+        self.unreadable[error.filename] = error.strerror or str(error)
 
 
 def _leads_somewhere_new(folder: Path, walked: list[Path]) -> bool:
     """Links are followed, as pytest does, but never to where the same tests would be found again."""
-    if not folder.is_symlink():
+    if not os.path.islink(folder):
         return True
     target = folder.resolve()
     if any(target.is_relative_to(known) or known.is_relative_to(target) for known in walked):

@@ -81,6 +81,8 @@ class _Sitting:
             else:
                 chosen = request.selection
             suites, warnings = select(catalogue, chosen, request.lenient_exclusions or bool(request.continuation))
+            for place, why in sorted(runner.tree.unreadable.items()):
+                warnings.append(f"Any tests in {place} are left out, since it cannot be listed ({why}).")
             folder = folder or self._open_folder()
             if not request.continuation:
                 folder.record(events.run(replace(subject, recipe=request.recipe), chosen))
