@@ -36,7 +36,7 @@ class Interpreter:
     modules: Mapping[str, Sequence[str]]  # where the names that were asked about lie
 
     @classmethod
-    def probe(cls, python: str, env: Mapping[str, str], names: Iterable[str]) -> Interpreter:
+    def probe(cls, python: str, env: Mapping[str, str], names: Iterable[str] = ()) -> Interpreter:
         found = shutil.which(python, path=env.get("PATH"))
         if found is None:
             raise InputError(f"There is no Python at {python}; give --python an executable, or use --module.")

@@ -54,7 +54,7 @@ class Runner:
         cls, root: Path, python: str, env: Mapping[str, str], jobs: int | None, timeout: float
     ) -> Iterator[Runner]:
         tree = Tree(root)
-        interpreter = Interpreter.probe(python, env, tree.imported)
+        interpreter = Interpreter.probe(python, env)
         try:
             scratch = tempfile.mkdtemp(prefix="ebkiln-")
         except OSError as error:
@@ -102,8 +102,9 @@ class Runner:
             folder.record(events.warning(f"Suites ran in fresh interpreters, which is slower: {obstacle}."))
 
     def _subject(self) -> Subject:
+        located = Interpreter.probe(self.interpreter.executable, self.interpreter.env, self.tree.imported)
         return Subject(
-            installation=installation_fingerprint(self.interpreter, self.tree),
+            installation=installation_fingerprint(located, self.tree),
             tree=tree_fingerprint(self.tree, self._profile.passing_files()),
             python=self.interpreter.version,
             pytorch=self.interpreter.version_of("torch"),
