@@ -72,7 +72,7 @@ def test_the_incident_ends_skipped(tmp_path):
 
 
 def test_the_harness_is_lightened_and_answers_as_before(tmp_path):
-    tree = shutil.copytree(DATA / "harness", tmp_path / "tree")
+    tree = shutil.copytree(DATA / "harness", copy_tree(tmp_path), dirs_exist_ok=True)
     with memory_cgroup(3 * GIB) as cgroup:
-        ran = Bench(tmp_path, tree, PYTHON).run("--retries", 0, wrap=cgroup.wrap)
-    assert ran.result["counts"] == {"passed": 6}, ran.out
+        ran = Bench(tmp_path, tree, PYTHON).run("test_harness", "--retries", 0, "--jobs", 1, wrap=cgroup.wrap)
+    assert ran.result["counts"] == {"passed": 10}, ran.out

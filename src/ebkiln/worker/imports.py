@@ -1,13 +1,28 @@
-"""Adjusts a module as soon as it is imported, without importing it."""
+"""Imports: adjusting a module as soon as someone imports it, and keeping the collector off what they make."""
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+_RARELY = (200_000, 100, 100)
+
+
+@contextmanager
+def making_lasting_objects() -> Iterator[None]:
+    """Imports make little garbage, yet each collection walks all that they have made, and after a fork copies it."""
+    usual = gc.get_threshold()
+    gc.set_threshold(*_RARELY)
+    yield
+    gc.freeze()
+    if gc.get_threshold()[0] == _RARELY[0]:  # or else the imported code has chosen its own
+        gc.set_threshold(*usual)
 
 
 def when_imported(name: str, adjust: Callable[[Any], None]) -> None:

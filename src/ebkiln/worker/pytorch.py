@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import sys
 import traceback
@@ -9,26 +10,19 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .equality import accept_identical_values
 from .imports import when_imported
 
-_COMMON_UTILS = "torch.testing._internal.common_utils"
+COMMON_UTILS = "torch.testing._internal.common_utils"
 _DEVICE_TYPE = "torch.testing._internal.common_device_type"
 
 _reserve: Callable[[int], bool] | None = None
 
 
 def adapt() -> None:
-    when_imported(_COMMON_UTILS, _cheapen_stack_walk)
+    when_imported(COMMON_UTILS, _cheapen_stack_walk)
     when_imported(_DEVICE_TYPE, _reserve_before_large_tests)
     for backend in ("torch.cuda", "torch.xpu", "torch.mtia"):
         when_imported(backend, _format_stacks_lazily)
-
-
-def hurry_comparisons() -> None:
-    """For forked workers only, so that a retry, which is never forked, compares as a plain run does."""
-    if _COMMON_UTILS in sys.modules and not getattr(sys.modules[_COMMON_UTILS], "TEST_WITH_TORCHDYNAMO", False):
-        accept_identical_values(sys.modules[_COMMON_UTILS])
 
 
 def attach(reserve: Callable[[int], bool]) -> None:
@@ -39,7 +33,7 @@ def attach(reserve: Callable[[int], bool]) -> None:
 
 def renew_arguments() -> None:
     """`common_utils` copies argv[0] on import, which in the fork server was not this suite's file."""
-    arguments = getattr(sys.modules.get(_COMMON_UTILS), "UNITTEST_ARGS", None)
+    arguments = getattr(sys.modules.get(COMMON_UTILS), "UNITTEST_ARGS", None)
     if arguments:
         arguments[0] = sys.argv[0]
 
@@ -94,8 +88,17 @@ class _LazyStack:
     """The lines of `traceback.format_stack()`, made when they are read. It keeps no frame alive."""
 
     def __init__(self) -> None:
-        walk = traceback.walk_stack(sys._getframe(1))
-        self._places = [(frame.f_code.co_filename, line, frame.f_code.co_name, None) for frame, line in walk]
+        self._places = []
+        frame: types.FrameType | None = sys._getframe(1)
+        while frame is not None:
+            self._places.append((frame.f_code, frame.f_lasti))  # even the line's number takes a search
+            frame = frame.f_back
 
     def __iter__(self) -> Iterator[str]:
-        return iter(traceback.format_list(self._places[::-1]))
+        places = [(code.co_filename, _line_at(code, offset), code.co_name, None) for code, offset in self._places]
+        return iter(traceback.format_list(places[::-1]))
+
+
+def _line_at(code: types.CodeType, offset: int) -> int:
+    lines = [line for start, line in dis.findlinestarts(code) if start <= offset and line]
+    return lines[-1] if lines else code.co_firstlineno

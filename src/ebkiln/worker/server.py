@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 import json
 import os
@@ -11,8 +10,9 @@ import socket
 import sys
 from contextlib import suppress
 
-from . import keeper, pytorch, tasks
+from . import keeper, shortcuts, tasks
 from .channel import Channel
+from .imports import making_lasting_objects
 from .reaper import Reaper
 
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
@@ -24,16 +24,14 @@ def main() -> None:
     control.set_inheritable(False)
     sys.argv = settings["argv"]
     tasks.prepare()
-    gc.disable()  # imports make little garbage, and each collection would walk all that they have made so far
-    obstacle = _preload(settings["preload"]) if settings["preload"] else ""
+    with making_lasting_objects():
+        obstacle = _preload(settings["preload"]) if settings["preload"] else ""
     control.send(json.dumps({"obstacle": obstacle}).encode())
     if obstacle:
         os._exit(0)
-    pytorch.hurry_comparisons()
-    gc.freeze()  # a collection in a worker would otherwise touch, and so copy, every page
-    gc.enable()
+    shortcuts.take()
     descriptor = _serve(control, settings["scratch"])
-    tasks.perform(Channel(descriptor))
+    tasks.perform(Channel(descriptor), forked=True)
 
 
 def _preload(modules: list[str]) -> str:

@@ -8,10 +8,12 @@ import signal
 import sys
 import types
 import unittest
+from contextlib import ExitStack
 from typing import Any, NoReturn
 
 from . import pytorch
 from .channel import Channel, Message
+from .imports import making_lasting_objects
 
 # A real-time signal, because tests take over, or ignore, all the usual ones.
 DUMP_SIGNAL = signal.SIGRTMAX - 3
@@ -28,13 +30,13 @@ def prepare() -> None:
     pytorch.adapt()
 
 
-def perform(channel: Channel) -> None:
+def perform(channel: Channel, forked: bool = False) -> None:
     stacks = os.dup(2)  # pytest and the tests may point descriptor 2 elsewhere
     faulthandler.enable(stacks)
     faulthandler.register(DUMP_SIGNAL, stacks)
     order = channel.receive()
     if order["task"] == "test":
-        _test(channel, order)
+        _test(channel, order, forked)
     else:
         from . import run_test
 
@@ -42,7 +44,7 @@ def perform(channel: Channel) -> None:
         os._exit(0)  # no test ran here, so there is nothing to learn from the slow way out
 
 
-def _test(channel: Channel, order: Message) -> None:
+def _test(channel: Channel, order: Message, forked: bool) -> None:
     import pytest
 
     from .collection import plain_file
@@ -51,9 +53,11 @@ def _test(channel: Channel, order: Message) -> None:
     plugin = Plugin(channel, order["file"])
     pytorch.attach(plugin.reserve)
     pytest_main = pytest.main
+    importing = ExitStack()
 
     def collect_and_run(args: list[str], plugins: Any = None) -> Any:
         pytest.main = pytest_main  # a test that starts pytest itself gets the real one
+        importing.close()
         status = pytest_main([*args, *order["options"]], [*(plugins or ()), plugin])
         channel.tell("finished", status=int(status))
         return status
@@ -76,6 +80,8 @@ def _test(channel: Channel, order: Message) -> None:
     unittest.main = in_place_of_unittest  # type: ignore[assignment]
     sys.argv = [order["file"], *order["argv"]]
     pytorch.renew_arguments()
+    if forked:
+        importing.enter_context(making_lasting_objects())
     try:
         _run_as_main(order["file"])
     except unittest.SkipTest as skip:
