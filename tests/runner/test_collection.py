@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from ebkiln.errors import InputError
 from ebkiln.runner.tree import Tree
 from tests.support.runs import Bench
 
@@ -120,20 +121,65 @@ def test_the_files_that_pytest_or_unittest_would_find_are_suites(tmp_path):
         ("setup.cfg", "[tool:pytest]\ntestpaths = u*/"),
         ("pyproject.toml", "[tool.pytest.ini_options]\ntestpaths = ['**/deep', 'old ones']"),
         ("../pytest.ini", "[pytest]\ntestpaths = tree/unit\nnorecursedirs = deep tree"),
+        ("pytest.ini", "[pytest]\nnorecursedirs = data/ ./unit"),
+        ("pytest.ini", "[pytest]\ntestpaths = ../tree/unit/data/.. check_a.py"),
+        ("pytest.ini", "[pytest]\ntestpaths = .ci build/all"),
+        ("pytest.ini", "[pytest]\npython_files = unit/*.py"),
+        ("tox.ini", "[DEFAULT]\ntestpaths = unit\n\n[pytest] ; why\n\nNoRecurseDirs = data"),
+        ("tox.ini", "[flags]\nA = 1\na = 2\n[pytest]\npython_files = check_*.py"),
     ],
 )
 def test_the_trees_settings_choose_the_files_that_pytest_chooses(tmp_path, file, settings):
     bench = Bench(tmp_path)
     for name in ("test_top", "check_a", "old ones/test_b", "unit/test_c", "unit/data/test_d", "unit/data/deep/test_e"):
         bench.write(f"{name}.py", PASSES)
+    bench.write(".ci/test_f.py", PASSES)
+    bench.write("build/all/test_g.py", PASSES)
     (bench.tree / file).write_bytes(settings.encode())
     command = [sys.executable, "-m", "pytest", "--collect-only", "-q"]
+    if "build" not in settings:  # which pytest enters once `norecursedirs` is set, and we do not
+        command += ["--ignore=.ci", "--ignore=build"]
     listing = subprocess.check_output(command, cwd=bench.tree, env=bench.env, text=True).splitlines()
 
     tree = Tree(bench.tree)
-    ours = {f"{name}.py::test_it" for name in tree.test_modules() if tree.settings.reach(f"{name}.py")}
+    ours = {f"{name}.py::test_it" for name in tree.test_modules() if tree.is_reached(name)}
 
     assert ours == {line.removeprefix("tree/") for line in listing if "::" in line}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "testpaths = unit",
+        "testpaths = unit/link",
+        "norecursedirs = shared",
+        "python_files = link/*.py",
+        "addopts = --pyargs\ntestpaths = shared.deep docs",
+    ],
+)
+def test_a_file_that_pytest_comes_to_by_another_name_is_run_once(tmp_path, settings):
+    bench = Bench(tmp_path).plant(**{"shared/deep/test_a": PASSES, "unit/helper": "", "docs/conf": ""})
+    (bench.tree / "unit/link").symlink_to("../shared")
+    (bench.tree / "pytest.ini").write_text(f"[pytest]\n{settings}", encoding="utf-8-sig")
+    tree = Tree(bench.tree)
+    assert list(filter(tree.is_reached, tree.test_modules())) == ["shared/deep/test_a"]
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "why"),
+    [
+        ("pytest.ini", b"[pytest]\ntestpaths = 'unit", "testpaths: No closing quotation"),
+        ("pytest.ini", b"testpaths = unit", "no section header"),
+        ("tox.ini", b"[pytest]\n\xff", "utf-8"),
+        ("pyproject.toml", b"[tool.pytest", "Expected"),
+        ("pyproject.toml", b"[tool.pytest]\nini_options = 1", "ini_options is not a table"),
+    ],
+)
+def test_settings_that_cannot_be_read_are_refused(tmp_path, file, settings, why):
+    (tmp_path / file).write_bytes(settings)
+    (tmp_path / "test_a.py").write_text(PASSES)
+    with pytest.raises(InputError, match=f"{file} .*{why}"):
+        Tree(tmp_path).test_modules()
 
 
 def test_a_file_that_the_settings_leave_out_is_run_only_if_asked_for(tmp_path):

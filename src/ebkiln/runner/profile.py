@@ -53,7 +53,7 @@ class Profile:
         return {}
 
     async def catalogue(self, launcher: Launcher) -> Catalogue:
-        reached = {name: self.tree.settings.reach(f"{name}.py") for name in self.tree.test_modules()}
+        reached = {name: self.tree.is_reached(name) for name in self.tree.test_modules()}
         default, others = ([name for name in reached if reached[name] is wanted] for wanted in (True, False))
         return Catalogue(default, others, self.tree.modules)
 

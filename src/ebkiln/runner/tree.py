@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,7 @@ class Tree:
             raise InputError(f"There is no folder {root}; give a folder of test files.")
         self.root = root.resolve()
         self.unreadable: dict[str, str] = {}  # the folders that `sources` could not list, each with why
+        self._links: dict[Path, Path] = {}  # those that `sources` did not follow, each with where it leads
 
     @cached_property
     def sources(self) -> list[str]:
@@ -33,8 +35,9 @@ class Tree:
         found = []
         walked = [self.root]
         for folder, below, files in os.walk(self.root, onerror=self._note_unreadable, followlinks=True):
-            paths = (Path(folder, name) for name in sorted(below))
-            below[:] = [path.name for path in paths if not _is_leftover(path) and _leads_somewhere_new(path, walked)]
+            paths = [path for name in sorted(below) if self._is_wanted(path := Path(folder, name))]
+            below[:] = [path.name for path in paths if _leads_somewhere_new(path, walked)]
+            self._links.update({path: path.resolve() for path in paths if path.name not in below})
             relative = Path(folder).relative_to(self.root)
             found += [str(relative / name) for name in files if name.endswith(_SOURCE_SUFFIXES)]
         return sorted(found)
@@ -45,15 +48,21 @@ class Tree:
         return [file[:-3] for file in self.sources if file.endswith(".py")]
 
     def test_modules(self) -> list[str]:
-        configured = [pattern.rpartition("/")[2] for pattern in self.settings.python_files]
-
         def holds_tests(file: str) -> bool:
             name = Path(file).name
-            if any(fnmatchcase(name, pattern) for pattern in configured or _TEST_FILES):
+            if any(self.settings.names(way) or self.settings.matches_python_files(way) for way in self._ways_to(file)):
                 return True
-            return not configured and name.startswith("test") and b"TestCase" in self.read(file)  # as unittest finds
+            if self.settings.python_files:
+                return False
+            if any(fnmatchcase(name, pattern) for pattern in _TEST_FILES):
+                return True
+            return name.startswith("test") and b"TestCase" in self.read(file)  # as unittest finds
 
         return [name for name in self.modules if holds_tests(f"{name}.py")]
+
+    def is_reached(self, module: str) -> bool:
+        """Whether a bare `pytest` in the root would come to it, by any way."""
+        return any(map(self.settings.reach, self._ways_to(f"{module}.py")))
 
     def read(self, file: str) -> bytes:
         """Empty for a file that cannot be read: the suite that needs it will say why."""
@@ -70,6 +79,18 @@ class Tree:
     @cached_property
     def settings(self) -> PytestSettings:
         return PytestSettings.of(self.root)
+
+    def _is_wanted(self, folder: Path) -> bool:
+        return not _is_leftover(folder) or self.settings.leads_to_tests(folder)
+
+    def _ways_to(self, file: str) -> Iterator[str]:
+        yield file
+        if not self._links:
+            return
+        folder = (self.root / file).parent.resolve()
+        for link, target in self._links.items():
+            if folder.is_relative_to(target):
+                yield str(link.relative_to(self.root) / folder.relative_to(target) / Path(file).name)
 
     def _note_unreadable(self, error: OSError) -> None:
         self.unreadable[error.filename] = error.strerror or str(error)
