@@ -75,4 +75,4 @@ def test_the_harness_is_lightened_and_answers_as_before(tmp_path):
     tree = shutil.copytree(DATA / "harness", copy_tree(tmp_path), dirs_exist_ok=True)
     with memory_cgroup(3 * GIB) as cgroup:
         ran = Bench(tmp_path, tree, PYTHON).run("test_harness", "--retries", 0, "--jobs", 1, wrap=cgroup.wrap)
-    assert ran.result["counts"] == {"passed": 10}, ran.out
+    assert ran.result["counts"] == {"passed": 13}, ran.out

@@ -7,27 +7,31 @@ else, and so every failure, goes to PyTorch's own comparison.
 from __future__ import annotations
 
 import functools
+import types
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Any
 
 from .plainness import Plainness
 
 # Identical values pass whichever way these are set.
 _HARMLESS_OPTIONS = {"msg", "atol", "rtol", "equal_nan", "exact_dtype", "exact_device", "exact_layout"}
+_NUMBERS = (int, float)
+_MOST_DIMENSIONS = 32  # well short of the 64 beyond which PyTorch's comparison raises
 
 
-def accepting_identical_values(assert_equal: Callable[..., None], torch: Any) -> Callable[..., None]:
-    identical = _Judge(torch).identical
+def accepting_identical_values(assert_equal: types.FunctionType, torch: Any) -> types.FunctionType:
+    """The result has PyTorch's globals and no closure, so that it can be given PyTorch's code again."""
+    shortcut = types.FunctionType(assertEqual.__code__, assert_equal.__globals__)
+    shortcut.__kwdefaults__ = {"_shortcut": (_Judge(torch).accepts, assert_equal)}
+    functools.update_wrapper(shortcut, assert_equal)
+    return shortcut
 
-    @functools.wraps(assert_equal)
-    def assertEqual(self: Any, x: Any, y: Any, *message: Any, **options: Any) -> None:
-        __tracebackhide__ = True
-        ordinary = not (message or options) or _are_ordinary(message, options)
-        if not (ordinary and identical(x, y, not options.get("exact_layout"))):
-            assert_equal(self, x, y, *message, **options)
 
-    return assertEqual
+def assertEqual(self: Any, x: Any, y: Any, *message: Any, _shortcut: Any, **options: Any) -> None:
+    __tracebackhide__ = True
+    accepts, assert_equal = _shortcut
+    if not accepts(self, x, y, message, options):
+        assert_equal(self, x, y, *message, **options)
 
 
 def _are_ordinary(message: tuple[Any, ...], options: dict[str, Any]) -> bool:
@@ -36,7 +40,7 @@ def _are_ordinary(message: tuple[Any, ...], options: dict[str, Any]) -> bool:
     tolerances: list[Any] = [options.get("rtol"), options.get("atol")]
     if all(value is None for value in tolerances):
         return True
-    return all(type(value) in (int, float) and value >= 0 for value in tolerances)
+    return all(type(value) in _NUMBERS and value >= 0 for value in tolerances)
 
 
 class _Judge:
@@ -58,6 +62,17 @@ class _Judge:
             **dict.fromkeys((torch.sparse_csc, torch.sparse_bsc), by_columns),
         }
 
+    def accepts(self, case: Any, actual: Any, expected: Any, message: tuple[Any, ...], options: dict[str, Any]) -> bool:
+        if (message or options) and not _are_ordinary(message, options):
+            return False
+        try:
+            # A device's test case has these only in the thread that set them.
+            if type(case.rel_tol) not in _NUMBERS or type(case.precision) not in _NUMBERS:
+                return False
+            return self.identical(actual, expected, not options.get("exact_layout"))
+        except Exception:  # PyTorch's comparison will meet it too, and word it
+            return False
+
     def identical(self, actual: Any, expected: Any, any_layout: bool) -> bool:
         kind, other = type(actual), type(expected)
         if kind is other and kind in self._atoms:
@@ -75,17 +90,18 @@ class _Judge:
             return False
         if actual.dtype is not expected.dtype or actual.dtype not in self._dtypes:
             return False
-        layout, other = actual.layout, expected.layout
-        try:
-            if layout is other is self._strided:
-                return bool(self._equal(actual, expected))
-            if actual.shape != expected.shape:
-                return False
-            if layout is other:
-                return all(self._equal(part(actual), part(expected)) for part in self._parts[layout])
-            return any_layout and self._equal(self._dense(actual), self._dense(expected))
-        except Exception:  # PyTorch's comparison will meet it too, and word it
+        if actual.ndim > _MOST_DIMENSIONS:
             return False
+        if (actual.requires_grad or expected.requires_grad) and not self._plainness.records_quietly(actual, expected):
+            return False
+        layout, other = actual.layout, expected.layout
+        if layout is other is self._strided:
+            return bool(self._equal(actual, expected))
+        if actual.shape != expected.shape:
+            return False
+        if layout is other:
+            return all(self._equal(part(actual), part(expected)) for part in self._parts[layout])
+        return any_layout and self._equal(self._dense(actual), self._dense(expected))
 
     def _dense(self, tensor: Any) -> Any:
         return tensor if tensor.layout is self._strided else tensor.to_dense()

@@ -15,14 +15,15 @@ _RARELY = (200_000, 100, 100)
 
 
 @contextmanager
-def making_lasting_objects() -> Iterator[None]:
+def collecting_rarely() -> Iterator[None]:
     """Imports make little garbage, yet each collection walks all that they have made, and after a fork copies it."""
     usual = gc.get_threshold()
     gc.set_threshold(*_RARELY)
-    yield
-    gc.freeze()
-    if gc.get_threshold()[0] == _RARELY[0]:  # or else the imported code has chosen its own
-        gc.set_threshold(*usual)
+    try:
+        yield
+    finally:
+        if gc.get_threshold()[0] == _RARELY[0]:  # or else the imported code has chosen its own
+            gc.set_threshold(*usual)
 
 
 def when_imported(name: str, adjust: Callable[[Any], None]) -> None:

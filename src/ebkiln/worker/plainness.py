@@ -16,6 +16,9 @@ class Plainness:
         self._usually_included = self._included_keys().raw_repr()
         self._has_function_mode = torch._C._is_torch_function_mode_enabled
         self._is_profiling = torch._C._autograd._profiler_enabled
+        self._hooks_are_allowed = torch._C._autograd._saved_tensors_hooks_is_enabled
+        self._forbid_hooks = torch._C._autograd._saved_tensors_hooks_disable
+        self._allow_hooks = torch._C._autograd._saved_tensors_hooks_enable
         # A tensor's dispatch keys show all that makes it special: its device, names, a lazy conjugate, a wrapper.
         self._plain_keys = {_keys_of(torch, backend) for backend in ("CPU", "SparseCPU", "SparseCsrCPU")}
 
@@ -28,6 +31,20 @@ class Plainness:
         for tensor in tensors:  # noqa: SIM110 (a generator would double the cost)
             if self._keys(tensor).raw_repr() not in self._plain_keys:
                 return False
+        return True
+
+    def records_quietly(self, one: Any, other: Any) -> bool:
+        """Whether autograd would record an operator on these without calling a hook or refusing a stale view."""
+        allowed = self._hooks_are_allowed()
+        try:
+            if allowed:
+                self._forbid_hooks("")  # raises if any are set, and there is no other way to ask
+            _ = one.grad_fn, other.grad_fn
+        except RuntimeError:
+            return False
+        finally:
+            if allowed:
+                self._allow_hooks()
         return True
 
 

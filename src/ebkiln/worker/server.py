@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import os
@@ -12,7 +13,7 @@ from contextlib import suppress
 
 from . import keeper, shortcuts, tasks
 from .channel import Channel
-from .imports import making_lasting_objects
+from .imports import collecting_rarely
 from .reaper import Reaper
 
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
@@ -24,8 +25,9 @@ def main() -> None:
     control.set_inheritable(False)
     sys.argv = settings["argv"]
     tasks.prepare()
-    with making_lasting_objects():
+    with collecting_rarely():
         obstacle = _preload(settings["preload"]) if settings["preload"] else ""
+        gc.freeze()  # a collection in a worker would otherwise touch, and so copy, every page
     control.send(json.dumps({"obstacle": obstacle}).encode())
     if obstacle:
         os._exit(0)

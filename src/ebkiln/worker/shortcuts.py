@@ -26,11 +26,15 @@ def take() -> None:
     for name, shorten in _METHODS.items():
         with suppress(AttributeError, OSError):  # a release that is built otherwise, or has no source, keeps its pace
             own = getattr(case, name)
+            if own.__closure__:
+                continue
             replaced[name] = own, shorten(own, sys.modules["torch"])
             setattr(case, name, replaced[name][1])
 
     def leave() -> None:
         for name, (own, ours) in replaced.items():
+            # A test may hold on to the shortcut, as in `check = self.assertEqual`.
+            ours.__code__, ours.__defaults__, ours.__kwdefaults__ = own.__code__, own.__defaults__, own.__kwdefaults__
             if getattr(case, name) is ours:
                 setattr(case, name, own)
 

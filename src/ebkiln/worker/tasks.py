@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from . import pytorch
 from .channel import Channel, Message
-from .imports import making_lasting_objects
+from .imports import collecting_rarely
 
 # A real-time signal, because tests take over, or ignore, all the usual ones.
 DUMP_SIGNAL = signal.SIGRTMAX - 3
@@ -80,8 +80,8 @@ def _test(channel: Channel, order: Message, forked: bool) -> None:
     unittest.main = in_place_of_unittest  # type: ignore[assignment]
     sys.argv = [order["file"], *order["argv"]]
     pytorch.renew_arguments()
-    if forked:
-        importing.enter_context(making_lasting_objects())
+    if forked:  # nothing is frozen here: a test may drop one of its file's objects, or look for it
+        importing.enter_context(collecting_rarely())
     try:
         _run_as_main(order["file"])
     except unittest.SkipTest as skip:

@@ -1,11 +1,13 @@
 """What the runner changes in PyTorch's harness, seen from inside a worker in a 3 GiB cgroup."""
 
+import gc
 import inspect
 import itertools
 import random
 import subprocess
 import sys
 import traceback
+import types
 import weakref
 from collections import OrderedDict
 from unittest import mock
@@ -45,6 +47,14 @@ OPTIONS = [
 ]
 
 
+class Knot:
+    def __init__(self):
+        self.itself = self
+
+
+KNOTS = [Knot()]
+
+
 def random_value(chance, tensor, change):
     try:
         return (change if chance.random() < 0.7 else chance.choice(CHANGES))(tensor)
@@ -82,6 +92,30 @@ class TestComparisons(common_utils.TestCase):
             self.assertEqual([tensor, tensor.to_sparse_csr()], (tensor.clone(), tensor.to_sparse_csr()))
             self.assertEqual({"a": tensor.to_sparse()}, {"a": tensor.to_sparse()}, "why", atol=0, rtol=0)
             self.assertEqual(x=tensor.to_sparse_csc(), y=tensor)
+
+    def test_what_pytorch_cannot_compare_is_not_accepted(self):
+        base = torch.ones(2, requires_grad=True).clone()
+        stale = base.unbind()[0]
+        base.mul_(1)
+        for tensor in (stale, torch.ones([1] * 65)):
+            self.assertRaises(RuntimeError, self.assertEqual, tensor, tensor)
+        self.assertRaises(AttributeError, common_utils.TestCase.assertEqual, object(), 1, 1)
+        unset = types.SimpleNamespace(rel_tol=0, precision=None)
+        self.assertRaises(RuntimeError, common_utils.TestCase.assertEqual, unset, 1, 1)
+
+    def test_a_hook_sees_the_tensors_that_were_always_saved(self):
+        tensor, counts = torch.ones(2, requires_grad=True), []
+        with mock.patch.object(torch, "isclose", side_effect=AssertionError):
+            self.assertEqual(tensor, tensor * 1)
+        for method in (common_utils.TestCase.assertEqual, common_utils.TestCase.assertEqual.__wrapped__):
+            pack = mock.Mock()
+            with torch.autograd.graph.saved_tensors_hooks(pack, pack):
+                method(self, tensor, tensor)
+            counts.append(pack.call_count)
+        assert counts[0] == counts[1] > 0
+        with torch.autograd.graph.disable_saved_tensors_hooks("why"):
+            self.assertEqual(tensor, tensor)
+            assert not torch._C._autograd._saved_tensors_hooks_is_enabled()
 
     def test_a_mode_sees_the_operators_that_it_always_saw(self):
         seen = []
@@ -135,14 +169,15 @@ class TestTheRest(common_utils.TestCase):
         self.assertEqual([entry.split("\n")[:2] for entry in stack][:-1], [entry.split("\n")[:2] for entry in expected])
 
     def test_garbage_is_collected_as_often_as_ever(self):
-        class Knot:
-            pass
-
-        knot = Knot()
-        knot.itself, watch = knot, weakref.ref(knot)
-        del knot
+        watch = weakref.ref(Knot())
         filler = [[] for _ in range(50_000)]
         assert filler and watch() is None
+
+    def test_the_collector_knows_what_the_file_made(self):
+        assert any(holder is KNOTS for holder in gc.get_referrers(KNOTS[0]))
+        watch = weakref.ref(KNOTS.pop())
+        gc.collect()
+        assert watch() is None
 
     def test_children_see_the_jobs_memory_too(self):
         program = "import psutil; print(psutil.virtual_memory().total)"
@@ -152,9 +187,10 @@ class TestTheRest(common_utils.TestCase):
 
 class TestLast(common_utils.TestCase):
     def test_the_shortcuts_are_left_before_anything_is_compiled(self):
-        own = common_utils.TestCase.assertEqual.__wrapped__
+        own, held = common_utils.TestCase.assertEqual.__wrapped__, self.assertEqual
         torch.compile(torch.sin, backend="eager")
-        assert common_utils.TestCase.assertEqual is own
+        assert common_utils.TestCase.assertEqual is own and held.__code__ is own.__code__
+        held(torch.ones(1), torch.ones(1))
         assert "_remembered" not in self.generate_simple_inputs.__globals__
 
 
