@@ -96,7 +96,9 @@ class Cluster:
     def lose_node(self, node):
         """Ends its jobs as NODE_FAIL, then puts it back in service."""
         self.call("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=test")
-        self.call("scontrol", "update", f"NodeName={node}", "State=RESUME")
+        # Refused if the node has registered meanwhile, which under ReturnToService=2 brings it back too.
+        self.call("scontrol", "update", f"NodeName={node}", "State=RESUME", check=False)
+        assert "down" not in self.call("sinfo", "-N", "-h", "-n", node, "-o", "%T")
 
     def stop(self):
         with suppress(AssertionError, subprocess.SubprocessError):
