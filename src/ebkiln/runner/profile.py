@@ -53,8 +53,10 @@ class Profile:
         return {}
 
     async def catalogue(self, launcher: Launcher) -> Catalogue:
-        reached = {name: self.tree.is_reached(name) for name in self.tree.test_modules()}
-        default, others = ([name for name in reached if reached[name] is wanted] for wanted in (True, False))
+        default: list[str] = []
+        others: list[str] = []
+        for name in self.tree.test_modules():
+            (default if self.tree.is_reached(name) else others).append(name)
         return Catalogue(default, others, self.tree.modules)
 
     def passing_files(self) -> Sequence[str]:
