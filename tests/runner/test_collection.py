@@ -152,17 +152,17 @@ def test_the_trees_settings_choose_the_files_that_pytest_chooses(tmp_path, file,
     [
         "testpaths = unit",
         "testpaths = unit/link",
-        "norecursedirs = shared",
+        "norecursedirs = common",
         "python_files = link/*.py",
-        "addopts = --pyargs\ntestpaths = shared.deep docs",
+        "addopts = --pyargs\ntestpaths = common.deep docs",
     ],
 )
 def test_a_file_that_pytest_comes_to_by_another_name_is_run_once(tmp_path, settings):
-    bench = Bench(tmp_path).plant(**{"shared/deep/test_a": PASSES, "unit/helper": "", "docs/conf": ""})
-    (bench.tree / "unit/link").symlink_to("../shared")
+    bench = Bench(tmp_path).plant(**{"common/deep/test_a": PASSES, "unit/helper": "", "docs/conf": ""})
+    (bench.tree / "unit/link").symlink_to("../common")
     (bench.tree / "pytest.ini").write_text(f"[pytest]\n{settings}", encoding="utf-8-sig")
     tree = Tree(bench.tree)
-    assert list(filter(tree.is_reached, tree.test_modules())) == ["shared/deep/test_a"]
+    assert list(filter(tree.is_reached, tree.test_modules())) == ["common/deep/test_a"]
 
 
 @pytest.mark.parametrize(
