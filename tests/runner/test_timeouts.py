@@ -87,6 +87,18 @@ def test_time_in_which_the_job_was_suspended_is_no_tests(tmp_path):
     assert workspace.finish(runner).outcomes == {"test_a": "passed"}
 
 
+def test_a_result_that_came_in_time_counts_although_the_runner_reads_it_late(tmp_path):
+    """The runner is held up for too short a time to take it for a suspension."""
+    workspace = Workspace(tmp_path).add_suites(test_a="def test_a(): note('began', time.monotonic()); wait_for('go')")
+    runner = workspace.start("--retries", 0, "--timeout", TIMEOUT)
+    wait_until(lambda: workspace.notes("began"))
+    runner.send_signal(signal.SIGSTOP)
+    workspace.note("go")
+    time.sleep(float(workspace.notes("began")[0]) + TIMEOUT + 0.5 - time.monotonic())
+    runner.send_signal(signal.SIGCONT)
+    assert workspace.finish(runner).outcomes == {"test_a": "passed"}
+
+
 def test_a_process_that_cannot_be_killed_does_not_hold_the_run_up(tmp_path):
     """One that is stuck in a driver keeps its files open. So does a socket to which they were sent."""
     workspace = Workspace(tmp_path).add_suites(
