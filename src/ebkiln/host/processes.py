@@ -13,12 +13,24 @@ _PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 class ProcessTree:
     """A snapshot of every process's children."""
 
-    def __init__(self) -> None:
+    def __init__(self, previous: ProcessTree | None = None) -> None:
+        """With a `previous` snapshot, only new processes and orphans are read.
+
+        An id that was reused in between is then misplaced, so such a tree is for measuring, and never for signals.
+        """
+        self._parents: dict[int, int] = {}
         self._children: dict[int, list[int]] = defaultdict(list)
-        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-            fields = _stat(pid)
-            if fields:
-                self._children[int(fields[1])].append(pid)
+        known = previous._parents if previous else {}
+        pids = set(map(int, filter(str.isdigit, os.listdir("/proc"))))
+        for pid in sorted(pids):
+            if known.get(pid) in pids:
+                parent = known[pid]
+            elif fields := _stat(pid):
+                parent = int(fields[1])
+            else:
+                continue
+            self._parents[pid] = parent
+            self._children[parent].append(pid)
 
     def children(self, pid: int) -> list[int]:
         return list(self._children.get(pid, ()))

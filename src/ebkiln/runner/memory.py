@@ -54,6 +54,7 @@ class MemoryBudget:
         self._peaks: list[int] = []  # of the workers that have ended
         self._kills_explained = memory.oom_kills()
         self._next_sample = 0.0
+        self._processes: ProcessTree | None = None
 
     def estimate(self, previous_peak: int, processes: int = 1) -> int:
         """Returns what a new worker will need: what its suite needed before, or else what the others need."""
@@ -106,7 +107,8 @@ class MemoryBudget:
         started = time.monotonic()
         if started < self._next_sample and not force:
             return
-        cpu_before, tree = time.thread_time(), ProcessTree()
+        cpu_before = time.thread_time()
+        self._processes = tree = ProcessTree(self._processes)
         for worker in self._workers:
             if worker.supervisor:
                 worker.held = sum(map(held_memory, tree.descendants(worker.supervisor)))
