@@ -1,10 +1,14 @@
 """A run records each change to the harness that took effect, and --plain-harness makes none."""
 
+import platform
 from collections import Counter
 
 import pytest
+from packaging.version import Version
 
+from ebkiln.host.huge_pages import huge_page_variables
 from ebkiln.results.folder import read_run
+from tests.support import fake_torch
 from tests.support.slurm import wait_until
 
 FORKED = {"fork_server", "reduced_gc", "frozen_gc"}
@@ -31,6 +35,14 @@ def test_observes():
         "psutil_shim": "_ebkiln.worker.psutil_shim" in sys.modules,
     }
     note("observed", " ".join(name for name, seen in observed.items() if seen))
+"""
+# The kernel marks the memory for which a process has asked for huge pages with "hg".
+ALLOCATES = """\
+def test_allocates():
+    held = bytearray(64 << 20)
+    flags = [line.split() for line in open("/proc/self/smaps") if line.startswith("VmFlags:")]
+    note("asked", any("hg" in each for each in flags))
+    note("variable", subprocess.getoutput("echo $GLIBC_TUNABLES"))
 """
 
 
@@ -69,6 +81,24 @@ def test_a_change_is_recorded_even_if_its_test_then_crashes(workspace):
     )
     assert ran.outcomes == {"test_a": "crashed"}
     assert set(read_run(ran.folder).harness_changes) == {*FORKED, "lazy_gpu_stacks"}
+
+
+@pytest.mark.parametrize("case", ["pytorch", "plain", "tuned", "other-tree"])
+def test_only_pytorchs_workers_ask_for_huge_pages_and_no_test_sees_the_variable(workspace, case):
+    users_own = "glibc.malloc.hugetlb=0" if case == "tuned" else ""
+    fake_torch.with_torch(workspace).env.pop("GLIBC_TUNABLES", None)
+    if users_own:
+        workspace.env["GLIBC_TUNABLES"] = users_own
+    if case == "other-tree":
+        workspace.add_suites(test_a="import torch\n" + ALLOCATES)
+    else:
+        fake_torch.with_run_test(workspace, test_a=ALLOCATES)
+    ran = workspace.run(*(["--plain-harness"] if case == "plain" else []))
+
+    possible = bool(huge_page_variables({})) and Version(platform.libc_ver()[1]) >= Version("2.35")
+    expected = case == "pytorch" and possible
+    assert (workspace.notes("asked"), workspace.notes("variable")) == ([str(expected)], [users_own])
+    assert ("huge_pages" in read_run(ran.folder).harness_changes) == expected
 
 
 def test_a_plain_harness_has_no_change_and_stays_plain_when_resumed(workspace):

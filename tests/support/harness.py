@@ -19,5 +19,6 @@ def check_harness(home, python, tree=None):
 
     outcomes = {name: [test["outcome"] for test in suite["tests"]] for name, suite in ran.suites.items()}
     assert outcomes == {"test_harness": ["passed"] * 5, "test_eq": ["failed"] * 3}, ran.out
-    expected = DESCRIPTIONS.keys() - {"private_network"}  # only distributed and serial suites get one
-    assert sorted(event["change"] for event in ran.events("harness")) == sorted(expected)
+    # Only distributed and serial suites get a network, and huge pages depend on the kernel. Each has its own test.
+    recorded = [event["change"] for event in ran.events("harness") if event["change"] != "huge_pages"]
+    assert sorted(recorded) == sorted(DESCRIPTIONS.keys() - {"private_network", "huge_pages"})

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from ebkiln import process
 from ebkiln.errors import MachineError
+from ebkiln.host.huge_pages import huge_page_variables
 from ebkiln.runner.worker_handle import WorkerHandle
 from ebkiln.worker.messages import Sandbox, ServerReady, ServerSettings, Task, WorkerSettings
 
@@ -39,6 +40,7 @@ class WorkerConfig:
     scratch: Path
     timeout: float
     settings: WorkerSettings
+    huge_pages: bool  # forked workers may use them
 
     @property
     def startup_timeout(self) -> float:
@@ -144,16 +146,19 @@ class _ForkServer:
         self.fork_blocker = ""
         self.closed = False
         self.users = 0
+        environment = config.environment(env)
+        huge_pages = huge_page_variables(environment) if config.huge_pages and preload else {}
         settings: ServerSettings = {
             **config.settings,
             "control": theirs.fileno(),
             "preload": preload,
             "scratch": str(config.scratch),
+            "huge_pages": bool(huge_pages),
         }
         with theirs:
             self._process = process.start(
                 config.command("forkserver", settings),
-                env=config.environment(env),
+                env={**environment, **huge_pages},
                 cwd=config.cwd,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -75,7 +75,7 @@ class Runner:
             "plain_harness": plain,
             "argv": ["", *profile.main_arguments],
         }
-        self._pool = WorkerPool(WorkerConfig(python, env, tree.root, scratch, timeout, settings))
+        self._pool = WorkerPool(WorkerConfig(python, env, tree.root, scratch, timeout, settings, profile.huge_pages))
         self._budget = MemoryBudget(Memory.here(), profile.min_memory)
         self.launcher = Launcher(self._pool, profile, self._budget, selection)
         self.sequences = SequenceRunner(self._pool, profile, self.launcher)

@@ -22,6 +22,7 @@ class ServerSettings(WorkerSettings):
     control: int  # the descriptor of its socket to the runner
     preload: Sequence[str]
     scratch: str
+    huge_pages: bool  # the runner has added their variables to its environment
 
 
 class ServerReady(TypedDict):
