@@ -14,16 +14,16 @@ class ProcessTree:
     """A snapshot of every process's children."""
 
     def __init__(self, previous: ProcessTree | None = None) -> None:
-        """With a `previous` snapshot, only new processes and orphans are read.
-
-        An id that was reused in between is then misplaced, so such a tree is for measuring, and never for signals.
-        """
+        """With a `previous` snapshot, only new processes and orphans are read. A reused id has a new inode."""
+        self._inodes: dict[int, int] = {
+            int(entry.name): entry.inode() for entry in os.scandir("/proc") if entry.name.isdigit()
+        }
         self._parents: dict[int, int] = {}
         self._children: dict[int, list[int]] = defaultdict(list)
         known = previous._parents if previous else {}
-        pids = set(map(int, filter(str.isdigit, os.listdir("/proc"))))
-        for pid in sorted(pids):
-            if known.get(pid) in pids:
+        lasting = {pid for pid, _ in self._inodes.items() & previous._inodes.items()} if previous else set()
+        for pid in self._inodes:
+            if pid in lasting and known.get(pid) in lasting:
                 parent = known[pid]
             elif fields := _stat(pid):
                 parent = int(fields[1])
