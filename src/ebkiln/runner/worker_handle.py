@@ -20,7 +20,7 @@ from ebkiln.worker.messages import FromRunner, Sandbox, ToRunner
 _LONGEST_MESSAGE = 1 << 30  # one message lists a whole suite
 _OUTPUT_KEPT = 1 << 16
 _SUSPENDED_SECONDS = 2.0  # a timer that is this late shows that the runner itself was not running
-_GRACE_SECONDS = 0.1  # in which a runner that was busy reads the result that came in time
+_GRACE_SECONDS = 0.1  # after a timeout, so that a runner that was busy first reads a waiting result
 # A worker waits for these, so it cannot have printed anything of the next step yet, however late the runner is.
 _STEP_STARTS = ("assignment", "launched", "output_reset")
 _HARNESS_FRAME = re.compile(r'^(  File ".*/(_pytest|pluggy|_ebkiln)/.*, line \d+ in .*|Extension modules: .*)\n', re.M)
@@ -167,13 +167,13 @@ class WorkerHandle:
             self._watchdog.cancel()
         self._watchdog = self._loop.call_at(self._deadline, self._check_deadline)
 
-    def _check_deadline(self, passed: float | None = None) -> None:
-        """`passed` is a deadline that the previous check found to be over."""
+    def _check_deadline(self, expired: float | None = None) -> None:
+        """`expired` is a deadline that the previous check found to be over."""
         self._watchdog = None
         if self._loop.time() > self._deadline + _SUSPENDED_SECONDS and not self._timeout_restarted:
             # After Ctrl-Z, or while Slurm had the job suspended, the time that passed was not the test's.
             self._deadline, self._timeout_restarted = self._loop.time() + self._timeout, True
-        if self._deadline == passed:
+        if self._deadline == expired:
             self._timed_out = True
             self._to_supervisor.write(b"d")  # any byte asks for a stack dump before the kill
         elif self._loop.time() >= self._deadline:
