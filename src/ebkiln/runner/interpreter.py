@@ -85,8 +85,8 @@ class Interpreter:
 
         Nothing else of ebkiln's own site-packages can be reached from there.
         """
-        for part in ("worker", "host"):
-            shutil.copytree(_PACKAGE / part, folder / "_ebkiln" / part, copy_function=shutil.copyfile)
+        for part in ("worker", "host"):  # with the files' times, or their bytecode would be out of date
+            shutil.copytree(_PACKAGE / part, folder / "_ebkiln" / part)
         for subfolder, _, _ in os.walk(folder):
             os.chmod(subfolder, 0o755)  # copies of a read-only installation's folders could not be removed
         (folder / "_ebkiln/__init__.py").touch()
