@@ -1,5 +1,6 @@
 """A run records each change to the harness that took effect, and --plain-harness makes none."""
 
+import json
 import platform
 from collections import Counter
 
@@ -36,6 +37,7 @@ def test_observes():
     }
     note("observed", " ".join(name for name, seen in observed.items() if seen))
 """
+HUGE_PAGES_POSSIBLE = bool(huge_page_variables({})) and Version(platform.libc_ver()[1]) >= Version("2.35")
 # The kernel marks the memory for which a process has asked for huge pages with "hg".
 ALLOCATES = """\
 def test_allocates():
@@ -95,10 +97,45 @@ def test_only_pytorchs_workers_ask_for_huge_pages_and_no_test_sees_the_variable(
         fake_torch.with_run_test(workspace, test_a=ALLOCATES)
     ran = workspace.run(*(["--plain-harness"] if case == "plain" else []))
 
-    possible = bool(huge_page_variables({})) and Version(platform.libc_ver()[1]) >= Version("2.35")
-    expected = case == "pytorch" and possible
+    expected = case == "pytorch" and HUGE_PAGES_POSSIBLE
     assert (workspace.notes("asked"), workspace.notes("variable")) == ([str(expected)], [users_own])
     assert ("huge_pages" in read_run(ran.folder).harness_changes) == expected
+
+
+@pytest.mark.parametrize("value", ["", "glibc.malloc.hugetlb=0"])
+def test_a_wrapper_of_python_may_set_or_drop_the_variable(workspace, value):
+    change = f"export GLIBC_TUNABLES={value}" if value else "unset GLIBC_TUNABLES"
+    wrapper = workspace.home / "python"
+    wrapper.write_text(f'#!/bin/sh\n{change}\nexec {workspace.python} "$@"\n')
+    wrapper.chmod(0o755)
+    workspace.python = wrapper
+    ran = fake_torch.with_run_test(fake_torch.with_torch(workspace), test_a=ALLOCATES).run()
+
+    assert (workspace.notes("asked"), workspace.notes("variable")) == (["False"], [value])
+    assert set(read_run(ran.folder).harness_changes) & {"fork_server", "huge_pages"} == {"fork_server"}
+
+
+@pytest.mark.parametrize("threads", ["", "1"], ids=["ebkilns-threads", "users-threads"])
+def test_huge_pages_make_no_test_flaky_and_hide_no_other_cause(workspace, threads):
+    suite = (
+        ALLOCATES
+        + """\
+    assert "True" not in open(os.environ["NOTES"] + "/asked").readlines()[-1]
+def test_by_chance(): assert note("chance") > 1
+def test_threads(): assert os.environ["OMP_NUM_THREADS"] != "1"
+"""
+    )
+    fake_torch.with_run_test(fake_torch.with_torch(workspace), test_a=suite).env.pop("GLIBC_TUNABLES", None)
+    workspace.env["OMP_NUM_THREADS"] = threads
+    ran = workspace.run("--retries", 1)
+
+    assert ran.outcomes == {
+        "test_allocates": "passed",
+        "test_by_chance": "flaky",
+        "test_threads": "failed" if threads else "passed",
+    }
+    assert ("fails with the huge pages" in json.dumps(ran.tests["test_allocates"])) == HUGE_PAGES_POSSIBLE
+    assert ("fails with one thread" in json.dumps(ran.tests["test_threads"])) == (not threads)
 
 
 def test_a_plain_harness_has_no_change_and_stays_plain_when_resumed(workspace):

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import platform
 from collections.abc import Mapping
 from pathlib import Path
 
-from .kernel_files import read_number, read_text
+from .kernel_files import read_number, read_rows, read_text
 
 _SETTINGS = Path("/sys/kernel/mm/transparent_hugepage")
-_VARIABLE = "GLIBC_TUNABLES"
+_VARIABLE, _VALUE = "GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"  # read once, when a process starts
 _LARGEST_PAGE = 2 << 20  # with Arm's 64 KiB pages, a huge one has 512 MiB, and each heap would grow in such steps
-_FIRST_GLIBC = (2, 35)
+_TRIAL_BYTES = 64 << 20  # to free less would change the size from which glibc gives a block its own mapping
 
 
 def huge_page_variables(env: Mapping[str, str], settings: Path = _SETTINGS) -> dict[str, str]:
@@ -21,11 +20,18 @@ def huge_page_variables(env: Mapping[str, str], settings: Path = _SETTINGS) -> d
     size = read_number(settings / "hpage_pmd_size")
     if _VARIABLE in env or not on_request or size is None or size > _LARGEST_PAGE:
         return {}
-    return {_VARIABLE: "glibc.malloc.hugetlb=1"}
+    return {_VARIABLE: _VALUE}
 
 
-def remove_huge_page_variables() -> bool:
-    """Hides them from this process's code and children. Returns whether its glibc has acted on them at start-up."""
-    del os.environ[_VARIABLE]
-    library, version = platform.libc_ver()
-    return library == "glibc" and tuple(map(int, version.split(".")[:2])) >= _FIRST_GLIBC
+def remove_huge_page_variables() -> None:
+    """Keeps the request from this process's children. A value that a wrapper of Python has set is left."""
+    if os.environ.get(_VARIABLE) == _VALUE:
+        del os.environ[_VARIABLE]
+
+
+def malloc_asks_for_huge_pages() -> bool:
+    """Whether it does in this process. An old glibc and other allocators ignore the variable."""
+    block = bytes(_TRIAL_BYTES)  # never written, so it takes no memory
+    asked = any(row[0] == "VmFlags:" and "hg" in row for row in read_rows(Path("/proc/self/smaps")))
+    del block
+    return asked

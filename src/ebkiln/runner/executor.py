@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 
+from ebkiln.host.huge_pages import huge_page_variables
 from ebkiln.results import events
 from ebkiln.results.logs import Log
 from ebkiln.results.model import Attempt, Outcome, SuiteError, SuitePhase
@@ -89,6 +90,8 @@ class ShardExecutor:
         """Returns the error if the worker could not collect the suite."""
         context, spec = self._context, self._spec
         env = context.worker_env(spec, self._grant, self._shard.more_threads)
+        if self._shard.huge_pages:
+            env = {**env, **huge_page_variables(context.pool.config.environment(env))}
         started = clock.now()
         self._set_activity("importing")
         try:

@@ -40,7 +40,7 @@ class WorkerConfig:
     scratch: Path
     timeout: float
     settings: WorkerSettings
-    huge_pages: bool  # forked workers may use them
+    huge_pages: bool  # whether forked workers ask for huge pages
 
     @property
     def startup_timeout(self) -> float:

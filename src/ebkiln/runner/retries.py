@@ -21,6 +21,7 @@ _EXHAUSTED = re.compile(
     re.IGNORECASE,
 )
 _NEEDS_THREADS = f"fails with one thread, and passes with {RETRY_THREADS}"
+_NEEDS_SMALL_PAGES = "fails with the huge pages that ebkiln asks for, and passes without them"
 _LACKED_RESOURCES = "failed at first, when other workers held the memory or the port that it needs"
 _NEEDS_MACHINE = "failed each time that it shared the node, and passed with the machine to itself"
 
@@ -97,14 +98,31 @@ async def _record_passes(context: RunContext, suite_run: SuiteRun, grant: Grant,
     """Records each pass, with a note if the runner's own choices explain the failures. Without one it is flaky."""
     notes = {test: _explained_by_other_workers(context, suite_run, test, grant) for test in passes}
     first_retry = [test for test in passes if not notes[test] and len(suite_run.suite.recent(test)) == 1]
-    if first_retry and context.allocation.threads.retry_env:
-        # The same again with one thread, or every test that fails by chance would seem to need threads.
-        in_order = suite_run.with_scopes(first_retry)
-        control = Shard(Isolation.ALONE, deque(in_order), frozenset(in_order), retry=True)
-        if not await run_shard(context, suite_run, control, grant):
-            notes |= {test: _NEEDS_THREADS for test in first_retry if test not in control.passes}
+    notes |= await _explained_by_settings(context, suite_run, first_retry, grant)
     for test, attempt in passes.items():
         context.record_attempt(suite_run.suite.key, test, attempt._replace(note=notes[test]))
+
+
+async def _explained_by_settings(
+    context: RunContext, suite_run: SuiteRun, tests: Sequence[str], grant: Grant
+) -> dict[str, str]:
+    """Repeats tests with their first attempt's settings, or all that fail by chance would seem to need a retry's."""
+
+    async def failing(among: Sequence[str], huge_pages: bool) -> list[str]:
+        in_order = suite_run.with_scopes(among)
+        control = Shard(Isolation.ALONE, deque(in_order), frozenset(in_order), retry=True, huge_pages=huge_pages)
+        if not among or await run_shard(context, suite_run, control, grant):
+            return []
+        return [test for test in among if test not in control.passes]
+
+    had_fewer_threads = bool(context.allocation.threads.retry_env)
+    had_huge_pages = "huge_pages" in context.folder.run.harness_changes and bool(suite_run.spec.preload)
+    if not had_huge_pages:
+        return dict.fromkeys(await failing(tests, False), _NEEDS_THREADS) if had_fewer_threads else {}
+    with_pages = await failing(tests, True)
+    without = await failing(with_pages, False)
+    otherwise = _NEEDS_THREADS if had_fewer_threads else ""
+    return {test: otherwise if test in without else _NEEDS_SMALL_PAGES for test in with_pages}
 
 
 def _explained_by_other_workers(context: RunContext, suite_run: SuiteRun, test: str, grant: Grant) -> str:

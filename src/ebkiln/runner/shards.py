@@ -30,6 +30,7 @@ class Shard:
     unrecorded: frozenset[str] = frozenset()  # run only for the state that they leave for later tests
     retry: bool = False  # its worker is a fresh interpreter, and leaves it to retries.py to record a pass
     more_threads: bool = False
+    huge_pages: bool = False  # its fresh interpreter asks for huge pages, as a forked worker does
     passes: dict[str, Attempt] = field(default_factory=dict)  # of a retry
 
 

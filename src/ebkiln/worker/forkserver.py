@@ -11,7 +11,7 @@ import socket
 import sys
 from collections.abc import Sequence
 
-from ..host.huge_pages import remove_huge_page_variables
+from ..host.huge_pages import malloc_asks_for_huge_pages, remove_huge_page_variables
 from . import harness
 from .forking import fork_blocker, serve
 from .import_hooks import reduced_gc
@@ -23,8 +23,10 @@ def main() -> None:
     settings: ServerSettings = json.loads(sys.argv[1])
     control = socket.socket(fileno=settings["control"])
     control.set_inheritable(False)
-    if settings["huge_pages"] and remove_huge_page_variables():
-        harness.record("huge_pages")
+    if settings["huge_pages"]:
+        remove_huge_page_variables()
+        if malloc_asks_for_huge_pages():
+            harness.record("huge_pages")
     profile = prepare(settings)
     with reduced_gc():
         ready: ServerReady = {"fork_blocker": _preload(settings["preload"]) if settings["preload"] else ""}

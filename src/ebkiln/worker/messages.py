@@ -22,7 +22,7 @@ class ServerSettings(WorkerSettings):
     control: int  # the descriptor of its socket to the runner
     preload: Sequence[str]
     scratch: str
-    huge_pages: bool  # the runner has added their variables to its environment
+    huge_pages: bool  # the runner has added the request for huge pages to the environment
 
 
 class ServerReady(TypedDict):

@@ -50,7 +50,7 @@ class Profile:
     main_arguments: tuple[str, ...] = ()  # for a file that is run as __main__
     pytest_options: tuple[str, ...] = ()
     min_memory = 64 << 20  # of a worker, until one has been measured
-    huge_pages = False  # they make large allocations faster, but change what a test that measures its memory sees
+    huge_pages = False  # for forked workers: large allocations get faster, but may hold more memory
     dials: tuple[Dial, ...] = COMMON_DIALS  # the settings that triage tries
     transient_files: tuple[str, ...] = ()  # source files that the tests create and remove
 

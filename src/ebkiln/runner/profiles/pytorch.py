@@ -60,7 +60,7 @@ class PyTorchSuite(UsesPyTorch):
     """PyTorch's own test/ folder."""
 
     python_flags = ("-bb",)
-    huge_pages = True  # as on the many clusters whose kernels give them to every process
+    huge_pages = True  # as on the many clusters whose kernels give huge pages to every process
     pytest_options = ("--no-summary", "--capture=sys")  # its own pytest.ini has that capture mode
     main_arguments = ("--use-pytest", "-p", "no:xdist")
     # A handler copies test_cpp_extensions_aot.py to its suite's name, and may be killed before it removes the copy.
