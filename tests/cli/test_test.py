@@ -13,6 +13,7 @@ from ebkiln.session.module_tests import ModuleTests, with_module_tests
 from ebkiln.session.options import RunOptions
 from ebkiln.session.pytest_args import failure_limit
 from tests.support.easybuild import EasyBuild
+from tests.support.fake_torch import with_run_test, with_torch
 from tests.support.runs import Workspace
 
 TESTS = """
@@ -54,6 +55,20 @@ def test_list_names_a_suite_that_cannot_be_collected(workspace):
     assert "test_c cannot be collected (ModuleNotFoundError" in listed.err
 
 
+@pytest.mark.parametrize("kind", ["pytest", "pytorch"])
+def test_an_id_in_a_file_without_tests_is_an_error_unless_the_file_skips_itself(workspace, kind):
+    suites = {"test_c": "def tset_c(): assert 0\n", "test_d": "raise unittest.SkipTest('no GPU')\n"}
+    if kind == "pytorch":
+        with_run_test(with_torch(workspace), **suites)
+    else:
+        workspace.add_suites(**suites)
+    assert workspace.run("--list", "test_d.py::test_d", "unit/test_a.py").err == ""
+
+    ran = workspace.run("test_c.py::test_c", "test_d.py::test_d")
+    assert "test_c.py has no test named test_c" in ran.out + ran.err and "test_d.py has no" not in ran.out + ran.err
+    assert ran.status == {"pytest": 2, "pytorch": 1}[kind]
+
+
 def test_a_run_keeps_its_ids_markers_and_options_for_pytest(workspace):
     workspace.add_suites(test_b="def test_b(pytestconfig): assert pytestconfig.getoption('--allow') and note('b') > 1")
     ids = ["tree/unit/test_a.py::TestGroup", "tree/test_b.py"]
@@ -85,6 +100,11 @@ def test_the_limit_on_failures_is_read_as_pytest_reads_it(arguments, limit):
     ("arguments", "message"),
     [
         (["--", "--pdb"], "workers have no terminal"),
+        (["--", "--setup-plan"], "run pytest itself"),
+        (["test_b", "--", "--allow", "unit/test_a.py"], "unit/test_a.py comes after --, but other tests before it"),
+        (["-k", "one", "--", "-k", "two"], "-k is given both before and after --"),
+        (["-m", "slow", "--", "-qmnot slow"], "-m is given both before and after --"),
+        (["unit/test_a.py::test_case"], "no test named test_case; the nearest is test_cases["),
         (["--", "--no-such"], "unrecognized arguments: --no-such"),
         (["-m", "slow and"], "-m 'slow and' is not a pytest expression"),
     ],

@@ -17,7 +17,9 @@ _REFUSED = {
     "--lf|--last-failed|--sw|--stepwise": "use --only-failed",
     "--pdb|--trace": "workers have no terminal, so run pytest itself on that test",
     "--junit-?xml": "each worker would replace the file, so use `ebkiln report --format junit`",
-    "-h|--help|-V|--version|--markers|--fixtures": "run pytest itself for that",
+    "-h|--help|-V|--version|--markers|--fixtures(-per-test)?|--funcargs|--cache-show|--setup-?(only|plan)": (
+        "run pytest itself for that"
+    ),
 }
 _EXIT_FIRST = re.compile(r"--exitfirst|-[lqsv]*x[lqsvx]*")
 

@@ -24,6 +24,7 @@ class Collection:
         self.files: dict[str, str] = {}  # the test files, each with the conftest.py that stopped its import, or ""
         self.problems: dict[str, CollectionFailed | SuiteSkipped] = {}  # by file
         self.left_out: set[str] = set()  # the test files that the plan does not want
+        self.bad_selection = False  # as with an id that names no test; no file's problem is the reason for that
         self._plan = plan
         self._on_file = on_file
         self._root = Path.cwd()
@@ -41,6 +42,11 @@ class Collection:
 
     def problem_of(self, file: str) -> CollectionFailed | SuiteSkipped | None:
         return self.problems.get(WHOLE_TREE) or self.problems.get(self.files.get(file) or file)
+
+    def imported_files(self) -> list[str]:
+        """Returns the test files whose import has ended with no error and no skip."""
+        files = () if self._plan["list_only"] else self.files.keys() - self._plan["fatal"]
+        return sorted(file for file in files if not self.files[file] and not self.problem_of(file))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
@@ -107,9 +113,10 @@ class Collection:
                 self._note(file, problem)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, None]:
         self._enter(WHOLE_TREE)
-        yield
+        raised = (yield).excinfo
+        self.bad_selection = bool(raised) and isinstance(raised[1], pytest.UsageError)
         for item in items:
             self.files.setdefault(self.name(item.path), "")
         for conftest in set(self._stopped.values()) - self._stopping:  # no suite would show its failure

@@ -28,8 +28,9 @@ class MainSession:
         self._forked = forked
         self._pytest_main = pytest.main
         self._importing = ExitStack()
-        self._collection_failed = False
+        self._collection_failed = self._collection_skipped = False
         plugin.file_of = lambda _: task["file"]
+        plugin.imported_files = lambda: [] if self._collection_failed or self._collection_skipped else [task["file"]]
 
     def run(self) -> None:
         task = self._task
@@ -67,6 +68,7 @@ class MainSession:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._collection_failed |= report.failed
+        self._collection_skipped |= report.skipped
         if problem := report_problem(report):
             self._plugin.channel.send(problem)
 

@@ -29,6 +29,7 @@ class Plugin:
     def __init__(self, channel: Channel, captured: Sequence[int], only: Mapping[str, Sequence[str]]) -> None:
         self.channel = channel
         self.file_of: Callable[[Path], str] = str  # set by the session
+        self.imported_files: Callable[[], list[str]] = list  # the same; those that neither failed nor skipped
         self._captured = captured
         self._only = only
         self._reports = ReportAggregator()
@@ -120,7 +121,7 @@ class Plugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if self._only:
-            items[:] = select_by_id(items, self._only, self.file_of)
+            items[:] = select_by_id(items, self._only, self.file_of, self.imported_files())
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> Generator[None, None, None]:

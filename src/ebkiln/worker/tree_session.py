@@ -40,7 +40,7 @@ class TreeSession:
         self._importing = ExitStack()
         self._collected = False
         self._preloaded = "torch" in sys.modules
-        plugin.file_of = self._collection.name
+        plugin.file_of, plugin.imported_files = self._collection.name, self._collection.imported_files
 
     def run(self) -> int:
         """Returns pytest's exit status."""
@@ -51,10 +51,19 @@ class TreeSession:
             self._importing.enter_context(self._watch.watching())
         arguments = [*self._task["options"], *self._task["plan"]["paths"]]
         status = int(pytest.main(arguments, [self, self._plugin, self._collection, UnittestSupport()]))
-        if not self._collected and self._collection.problems:  # an option is unknown if its conftest.py has failed
+        # An option is unknown if its conftest.py has failed.
+        if not self._collected and self._collection.problems and not self._collection.bad_selection:
             self._plugin.channel.send(next(iter(self._collection.problems.values())))
         self._plugin.channel.send({"type": "finished", "status": status})
         return status
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        """Refuses paths among the user's options if suites are named too, since only those suites would run."""
+        if self._task["type"] == "collect_tree" and self._task["plan"]["suites"] and not session.config.option.pyargs:
+            # Only pytest's parser can tell a path from an option's value.
+            paths = session.config._parser.parse_known_args(list(self._task["options"])).file_or_dir
+            if paths:
+                raise pytest.UsageError(f"{paths[0]} comes after --, but other tests before it: name all before --")
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, None, None]:

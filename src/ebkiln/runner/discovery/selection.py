@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from fnmatch import fnmatchcase
 
 from ebkiln.errors import InputError, did_you_mean
@@ -33,10 +34,11 @@ def select(available: SuiteList, selection: Selection, lenient: bool) -> tuple[l
 
 def check_selection(selection: Selection) -> None:
     """Rejects what is invalid in any tree. Otherwise a worker would, after its imports."""
-    if selection.keyword:
-        check_keyword(selection.keyword)
-    if selection.markers:
-        check_keyword(selection.markers, "-m")
+    for letter, expression in {"k": selection.keyword, "m": selection.markers}.items():
+        if expression:
+            check_keyword(expression, f"-{letter}")
+            if any(re.match(f"-[lqsvx]*{letter}", argument) for argument in selection.pytest_args):
+                raise InputError(f"-{letter} is given both before and after --", "join the two with `and` or `or`")
     for pattern in selection.exclude:
         if "::" in pattern:
             raise InputError(f"--exclude takes suites, and {pattern!r} is a test", "leave tests out with -k 'not NAME'")
