@@ -62,6 +62,8 @@ def test_the_published_result_of_a_large_run_is_a_baseline(tmp_path, monkeypatch
         (lambda text: "[" * 100_000, "not a whole result.json"),
         (lambda text: text.replace('"suites": [', '"packed": "AAAA", "suites": ['), "not a whole result.json"),
         (lambda text: text.replace('"seconds": 0.5', '"seconds": "long"'), "not a whole result.json"),
+        (lambda text: json.dumps({**json.loads(text), "seconds": float("nan")}), "not a whole result.json"),
+        (lambda text: text.replace('"counts":', '"other":'), "not a whole result.json"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "upgrade ebkiln"),
         (lambda text: text.replace('"failed": 2', '"failed": 3'), "the tests that it counts"),
         (lambda text: f'{{"format": 1, "runs": [{text}]}}', "several runs"),

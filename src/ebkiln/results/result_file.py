@@ -40,12 +40,12 @@ def _read_result(path: Path) -> Run:
             raise InputError(f"{path} holds several runs", "give the result.json of one")
         if document["format"] != RESULT_FORMAT:
             raise InputError(f"{path} is in format {document['format']!r}, not {RESULT_FORMAT}", "upgrade ebkiln")
-        run = _build_run(document)
+        run, counts = _build_run(document), document["counts"]
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror})", "check the path") from error
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, lzma.LZMAError) as error:
         raise InputError(f"{path} is not a whole result.json", advice) from error
-    if +run.counts != document["counts"]:
+    if +run.counts != counts:
         raise InputError(f"{path} does not hold the tests that it counts", advice)
     return run
 
@@ -67,6 +67,8 @@ def _build_run(document: _Json) -> Run:
     run = builder.run
     run.from_result_file = True
     run.seconds = float(document["seconds"])
+    if not math.isfinite(run.seconds):
+        raise ValueError("its time is not a number")
     run.commands = from_json(document.get("commands", []), list[str])
     run.installation_changes = from_json(document.get("installation_changes", []), list[str])
     run.damaged = from_json(document.get("damaged", ""), str) or _lost_by_release_0_1(document)
