@@ -100,6 +100,14 @@ def test_the_scope_is_what_the_failing_runs_share(tmp_path, known, run):
     assert [scope[1] for scope in two_cpus] == ["AMD EPYC 7742", "Xeon"]
 
 
+def test_an_entry_that_also_covers_a_pass_gets_a_warning(tmp_path, known, run, capsys):
+    known(run(bad("x")), run(PASS, numpy="2.0.0"))
+    assert "also passed" not in capsys.readouterr().err
+    (tmp_path / "known.toml").unlink()
+    known(run(bad("x")), run(PASS))
+    assert "also passed, in a run with the same scope" in capsys.readouterr().err
+
+
 def test_two_outcomes_of_one_test_make_a_list(known, run):
     [entry] = known(run(bad("x")), run(bad("SIGSEGV", Outcome.CRASHED)))
     assert entry.outcomes == ("failed", "crashed")

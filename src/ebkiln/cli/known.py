@@ -53,6 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"Added {plural(len(new), 'entry', 'entries')} to {path}. Use it with --known, or a recipe's known_failures.")
     if of_machine := [one_line(each.entry.name) for each in new if each.machine]:
         logger.warning("The machine seems at fault for %s; fix that rather than excuse it.", abbreviate(of_machine))
+    if wide := [one_line(each.entry.name) for each in new if each.covers_pass]:
+        logger.warning("These also passed, in a run with the same scope, so they may be flaky: %s.", abbreviate(wide))
     if globs := [one_line(each.entry.name) for each in new if {"*", "?"} & set(each.entry.name)]:
         logger.warning("These names had to be written as globs, which may excuse other tests: %s.", abbreviate(globs))
     return 0

@@ -45,6 +45,7 @@ class _Sighting(NamedTuple):
 class NewEntry:
     entry: KnownFailure  # its reason is "" if there is none to give
     machine: bool  # the machine caused one of its failures
+    covers_pass: bool  # no scope tells its failures from a run in which it passed
 
 
 def new_entries(
@@ -60,7 +61,8 @@ def new_entries(
     entries = []
     for (test, suite, stage), sightings in by_name.items():
         name = _NOT_LITERAL.sub("?", redact(test or suite)).replace(MASK, "*")
-        for scope, covered in _scopes(sightings, list(_passes(runs, sightings[0].failure))):
+        passes = list(_passes(runs, sightings[0].failure))
+        for scope, covered in _scopes(sightings, passes):
             first, *others = dict.fromkeys(each.failure.outcome.value for each in covered)
             entry = replace(
                 scope,
@@ -71,7 +73,8 @@ def new_entries(
                 outcome=first,
                 other_outcomes=tuple(others),
             )
-            entries.append(NewEntry(entry, any(each.failure.machine for each in covered)))
+            covers_pass = not all(scope_mismatch(scope, *place) for place in passes)
+            entries.append(NewEntry(entry, any(each.failure.machine for each in covered), covers_pass))
     return list(dict.fromkeys(entries))
 
 
