@@ -67,6 +67,15 @@ def test_installed_modules_are_listed_and_serve_as_runs(ebkiln, tmp_path):
     assert "see `ebkiln runs`" in ebkiln("report", "nothing/1.0", status=2)
 
 
+@pytest.mark.parametrize("name", ["latest", "red", "red/result.json", "torchy/1.0"])
+def test_the_latest_baseline_is_never_the_run_that_is_judged(ebkiln, tmp_path, name):
+    ebkiln("import", CAPTURED / "all_pass", "--out", "green")
+    ebkiln("import", CAPTURED / "hang", "--out", "red", status=1)
+    install(tmp_path / "eb", "torchy/1.0", "red")
+    report = ebkiln("report", name, "--baseline=latest", "--format=json", status=1)
+    assert json.loads(report)["policy"]["baseline"]["name"] == "green"
+
+
 def test_every_report_says_what_was_tested_when_and_how(ebkiln, tmp_path):
     tree = tmp_path / "my tests/tree"
     tree.mkdir(parents=True)

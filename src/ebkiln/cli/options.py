@@ -6,7 +6,7 @@ import argparse
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ebkiln.cli.run_lookup import find_run, run_name, runs_folder
@@ -55,15 +55,15 @@ def add_policy_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--baseline", metavar="RUN", help="an earlier run; only new failures count")
 
 
-def chosen_policy(arguments: argparse.Namespace, recorded: Policy) -> Policy:
-    """Returns the recorded policy, with the parts that the options replace."""
+def chosen_policy(arguments: argparse.Namespace, recorded: Policy, judged: Sequence[Path] = ()) -> Policy:
+    """Returns the recorded policy, with the parts that the options replace. `latest` is none of the `judged` runs."""
     return Policy(
         recorded.max_failed if arguments.max_failed is None else arguments.max_failed,
         recorded.known if arguments.known is None else load_known(arguments.known),
-        recorded.baseline if arguments.baseline is None else _load_baseline(arguments),
+        recorded.baseline if arguments.baseline is None else _load_baseline(arguments.baseline, judged),
     )
 
 
-def _load_baseline(arguments: argparse.Namespace) -> Baseline:
-    path = find_run(arguments.baseline, other_than=getattr(arguments, "out", None))
+def _load_baseline(name: str, judged: Sequence[Path]) -> Baseline:
+    path = find_run(name, other_than=judged)
     return as_baseline(read_run_or_result(path), run_name(path))

@@ -77,9 +77,10 @@ def _publish(arguments: argparse.Namespace) -> list[JudgedRun]:
 def _judge_runs(arguments: argparse.Namespace, redact: Redactor) -> list[JudgedRun]:
     """Reads and judges each run folder. One that is given twice counts once."""
     runs = []
-    for folder in {os.path.realpath(folder): folder for folder in map(find_run, arguments.runs)}.values():
+    folders = list({os.path.realpath(folder): folder for folder in map(find_run, arguments.runs)}.values())
+    for folder in folders:
         recorded = read_run_or_result(folder)
-        policy = chosen_policy(arguments, recorded.policy)
+        policy = chosen_policy(arguments, recorded.policy, folders)
         runs.append(JudgedRun.of(recorded, policy, Path(os.path.abspath(folder)), redact))
     return runs
 

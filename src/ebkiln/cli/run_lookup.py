@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,10 +43,10 @@ def _runs_in(folder: Path) -> Iterator[Path]:
         yield from (path for path in folder.iterdir() if os.path.isfile(path / JOURNAL))
 
 
-def find_run(name: str, other_than: Path | None = None) -> Path:
+def find_run(name: str, other_than: Sequence[Path] = ()) -> Path:
     """Returns a run folder or a result.json. A path that exists wins over any other meaning of the name.
 
-    `latest` never means `other_than`: a run that is continued must not be its own baseline.
+    `latest` never means one of `other_than`, nor a copy of one: a run must not be its own baseline.
     """
     path = Path(name)
     if os.path.isdir(path) and not os.path.exists(path / JOURNAL) and os.path.isfile(path / RESULT):
@@ -73,9 +73,10 @@ def run_name(path: Path) -> str:
     return f"{path.parent.name}/{path.name}" if path.name == RESULT else path.name
 
 
-def _latest(other_than: Path | None) -> Path:
+def _latest(other_than: Sequence[Path]) -> Path:
     folders = search_folders()
-    runs = [run for run in runs_here(folders) if other_than is None or run.resolve() != other_than.resolve()]
+    excluded = {start_time(path.parent if path.name == RESULT else path) for path in other_than}
+    runs = [run for run in runs_here(folders) if start_time(run) not in excluded]
     if not runs:
         raise InputError(f"There is no latest run in {' or '.join(map(str, folders))}", "give a run folder")
     logger.info("The latest run is %s.", runs[0])

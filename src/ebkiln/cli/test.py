@@ -131,7 +131,7 @@ def _options_and_policy(arguments: argparse.Namespace) -> tuple[RunOptions, Poli
         sbatch_options=_sbatch_options(arguments),
     )
     options, policy = with_module_tests(options, earlier.policy)
-    return options, chosen_policy(arguments, policy)
+    return options, chosen_policy(arguments, policy, [options.out] if options.resume_mode else [])
 
 
 def _python_on_path(env: Mapping[str, str]) -> str:

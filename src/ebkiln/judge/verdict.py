@@ -77,7 +77,7 @@ def judge(run: Run, policy: Policy, advise: Advise | None = None) -> Verdict:
             reason += f"; {benchmark.alike}"
 
     if status is not Status.FAILED and run.tests_finished and all_in_baseline(failures, policy.baseline):
-        reason += "; the baseline fails in the same way, so the change is not at fault"
+        reason += "; the same tests fail in the baseline, so the change is not at fault"
     skips = count_skips(run)
     if skips.summary:
         reason += f"; {skips.summary}"

@@ -14,7 +14,7 @@ from ebkiln.text import one_line
 FORMAT = 1
 _MOST_LINES = 20
 _COLOURS = {Change.NEW: RED, Change.FIXED: GREEN}
-_CLEARED = "The first run fails in the same way as the last, so the change is not at fault."
+_CLEARED = "The same tests fail in the first run as in the last, so the change is not at fault."
 
 
 def render_comparison(comparison: Comparison, coloured: bool) -> Iterator[str]:
