@@ -32,7 +32,7 @@ def run_cases(home, release, *arguments):
     return workspace.run(*arguments, "--timeout", 20, wrap=offline)
 
 
-# Each retry imports torch in a new process, so CI retries only the flaky case.
+# Each retry imports torch in a new process, so CI leaves retries to test_retries.py.
 @pytest.fixture(
     scope="module",
     params=[(CURRENT, 0), *(pytest.param(each, marks=pytest.mark.full) for each in [(CURRENT, 3), (PREVIOUS, 0)])],
@@ -43,7 +43,9 @@ def planted(request, tmp_path_factory):
     return run_cases(tmp_path_factory.mktemp("planted"), release, "test_hb_*", "test_cuda_trace", "--retries", retries)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, id=case.name, marks=[pytest.mark.full] * (case.name == "flaky")) for case in CASES]
+)
 def test_planted_faults_match_the_truth(planted, case, tmp_path):
     if case.name == "flaky":
         planted = run_cases(tmp_path, CURRENT, "test_hb_flaky", "--retries", 3)

@@ -21,7 +21,8 @@ def eb(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.needs("cgroup", "build-tools")
-def test_a_fresh_clone_builds_a_tested_module_that_outlives_it(eb, tmp_path):
+@pytest.mark.parametrize("layer", [False, pytest.param(True, marks=pytest.mark.full)], ids=["alone", "torchvision"])
+def test_a_fresh_clone_builds_a_tested_module_that_outlives_it(eb, tmp_path, layer):
     clone = copy_checkout(tmp_path / "clone")
     env = {**eb.env, "PATH": os.environ["PATH"], "EASYBUILD_SOURCEPATH": str(SOURCES)}
     del env["LMOD_CMD"], env["EASYBUILD_ALLOW_USE_AS_ROOT_AND_ACCEPT_CONSEQUENCES"]
@@ -40,12 +41,13 @@ def test_a_fresh_clone_builds_a_tested_module_that_outlives_it(eb, tmp_path):
     assert "installing ebkiln" in first and "installing ebkiln" not in second
     assert f"{MODULE} is already installed" in second
 
-    # One module on top of it. tests/suites/ has the whole stack, which is too slow for CI.
-    layered = run(["scripts/eb", "torchvision-0.24.1-PyTorch-2.9.1.eb"], cwd=clone, env=env).stdout
-    assert f"(from {MODULE})" in layered and "Verdict: passed" in layered
+    if layer:  # in CI, tests/eb/test_layers.py installs small modules on top of others
+        layered = run(["scripts/eb", "torchvision-0.24.1-PyTorch-2.9.1.eb"], cwd=clone, env=env).stdout
+        assert f"(from {MODULE})" in layered and "Verdict: passed" in layered
 
     shutil.rmtree(clone)
-    eb.in_module("torchvision/0.24.1-PyTorch-2.9.1", "python", "-c", "import torchvision")
+    if layer:
+        eb.in_module("torchvision/0.24.1-PyTorch-2.9.1", "python", "-c", "import torchvision")
     program = (
         "import importlib.util, expecttest, numpy, psutil, torch\n"
         "from torch.testing._internal.common_device_type import _has_sufficient_memory as fits\n"
