@@ -76,25 +76,14 @@ def test_without_a_terminal_progress_comes_as_plain_lines(ran):
     assert "\x1b" not in ran.err + ran.out
 
 
-def test_time_in_which_the_job_was_suspended_is_no_tests(tmp_path):
-    workspace = Workspace(tmp_path).add_suites(test_a="def test_a(): note('began'); wait_for('go')")
-    runner = workspace.start("--retries", 0, "--timeout", TIMEOUT)
-    wait_until(lambda: workspace.notes("began"))
-    runner.send_signal(signal.SIGSTOP)
-    workspace.note("go")
-    time.sleep(TIMEOUT + 3)
-    runner.send_signal(signal.SIGCONT)
-    assert workspace.finish(runner).outcomes == {"test_a": "passed"}
-
-
-def test_a_result_that_came_in_time_counts_although_the_runner_reads_it_late(tmp_path):
-    """The runner is held up for too short a time to take it for a suspension."""
+@pytest.mark.parametrize("late", [0.5, 3], ids=["busy", "suspended"])
+def test_a_result_that_came_in_time_counts_although_the_runner_reads_it_late(tmp_path, late):
     workspace = Workspace(tmp_path).add_suites(test_a="def test_a(): note('began', time.monotonic()); wait_for('go')")
     runner = workspace.start("--retries", 0, "--timeout", TIMEOUT)
     wait_until(lambda: workspace.notes("began"))
     runner.send_signal(signal.SIGSTOP)
     workspace.note("go")
-    time.sleep(float(workspace.notes("began")[0]) + TIMEOUT + 0.5 - time.monotonic())
+    time.sleep(float(workspace.notes("began")[0]) + TIMEOUT + late - time.monotonic())
     runner.send_signal(signal.SIGCONT)
     assert workspace.finish(runner).outcomes == {"test_a": "passed"}
 
